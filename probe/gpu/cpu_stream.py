@@ -11,14 +11,14 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import cycle
-from pathlib import Path
 from typing import NamedTuple
 
+from ..host import files
 from ..units import KIB
 
 _ALIGNMENT = 4 * KIB
 _FILLER, _MARK = 0x5A, 0xA5
-_CPUS = Path("/sys/devices/system/cpu")
+_CPUS = "/sys/devices/system/cpu"
 
 
 class Scan(NamedTuple):
@@ -90,7 +90,4 @@ class Streamer:
 
 
 def _number(name: str) -> int:
-    try:
-        return int((_CPUS / name).read_text().strip().removesuffix("K"))
-    except (OSError, ValueError):
-        return 0
+    return files.integer(files.read_or_empty("", f"{_CPUS}/{name}").replace("K", "")) or 0

@@ -1,10 +1,9 @@
 """What the rest of the machine did while a probe ran."""
 
 import time
-from pathlib import Path
 from typing import NamedTuple
 
-from ..host import pressure
+from ..host import files, pressure
 
 # The kernel counts CPU time in hundredths of a second, so a shorter span says nothing.
 SHORTEST_CPU_SPAN_SECONDS = 0.2
@@ -22,9 +21,10 @@ class Moment(NamedTuple):
 def now() -> Moment:
     stalls = {}
     for resource, path in pressure.PATHS.items():
-        if some := pressure.parse(_read(path)).get("some"):
+        if some := pressure.parse(files.read_or_empty("", path)).get("some"):
             stalls[resource] = some.total_seconds
-    return Moment(time.monotonic(), stalls, *cpu_ticks(_read("/proc/stat")), time.process_time())
+    ticks = cpu_ticks(files.read_or_empty("", "/proc/stat"))
+    return Moment(time.monotonic(), stalls, *ticks, time.process_time())
 
 
 def cpu_ticks(stat: str) -> tuple[int, int]:
@@ -54,10 +54,3 @@ def others_cpu_ratio(earlier: list[Moment], after: Moment) -> float | None:
         return None
     own = (after.own_cpu_seconds - before.own_cpu_seconds) * _TICKS_PER_SECOND
     return round(min(1.0, max(0.0, (after.busy_ticks - before.busy_ticks - own) / ticks)), 3)
-
-
-def _read(path: str) -> str:
-    try:
-        return Path(path).read_text()
-    except OSError:
-        return ""

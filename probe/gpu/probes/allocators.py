@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...host import files, meminfo
@@ -54,10 +53,7 @@ def _huge_page_size() -> int:
 
 
 def _huge_page_bytes() -> int:
-    try:
-        return meminfo.parse(Path("/proc/self/smaps_rollup").read_text()).get("AnonHugePages", 0)
-    except OSError:
-        return 0
+    return meminfo.parse(files.read_or_empty("", "/proc/self/smaps_rollup")).get("AnonHugePages", 0)
 
 
 PROBE = Probe("allocators", "Allocators", "full", (ALLOCATOR_READ, ALLOCATOR_WRITE, BUFFER), run)
