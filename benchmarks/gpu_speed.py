@@ -17,11 +17,14 @@ from sparkprobe.probe.gpu import ring, shapes, sizing, weights
 from sparkprobe.probe.gpu.driver import Gpu
 from sparkprobe.probe.gpu.harness import Harness
 from sparkprobe.probe.gpu.pattern import noise
+from sparkprobe.probe.gpu.probes import transfers
 from sparkprobe.probe.gpu.samples import Launch
 from sparkprobe.probe.gpu.session import Session
-from sparkprobe.probe.units import GIB, MIB
+from sparkprobe.probe.gpu.spec import Figure
+from sparkprobe.probe.units import GIB
 
 RUNS = 10
+PAIRS = 31
 GEMM_SIDE = 8192
 READ, WRITE, COPY = (f"dram_{kind}_bytes_per_second" for kind in ("read", "write", "copy"))
 PEAK, PER_CLOCK = "tensor_flops_per_second", "tensor_flops_per_clock_per_sm"
@@ -169,17 +172,34 @@ def tensor(gpu: Gpu, ours: dict[str, float]) -> None:
 
 
 def pinned_copies(gpu: Gpu) -> None:
+    """A host's link may change speed several times a second, so the two are timed in pairs."""
     import torch
 
-    ours, size = work("transfers"), 64 * MIB
+    size = transfers.WANTED_BYTES
     host = torch.randint(255, (size,), dtype=torch.uint8).pin_memory()
     device = host.cuda()
-    for way, copy in (
-        ("host_to_device", lambda: device.copy_(host, non_blocking=True)),
-        ("device_to_host", lambda: host.copy_(device, non_blocking=True)),
-    ):
-        rate = ours[f"{way}_bytes_per_second:pinned"]
-        row(f"pinned {way} over PyTorch's", rate * seconds(gpu, copy) / size, 0.98)
+    copies = {
+        transfers.TO_DEVICE: lambda: device.copy_(host, non_blocking=True),
+        transfers.TO_HOST: lambda: host.copy_(device, non_blocking=True),
+    }
+    pairs: dict[Figure, list[tuple[float, float]]] = {figure: [] for figure in copies}
+
+    class FollowedByPyTorch(Harness):
+        def report(self, figure: Figure, value: float, point: str | int | None = None) -> None:
+            if point == "pinned":
+                pairs[figure].append((value, size / self.time_on_gpu(copies[figure])))
+
+    session = Session(gpu, GIB, busy=False)
+    for _ in range(PAIRS):
+        h = FollowedByPyTorch(session)
+        with h.buffers.scope():
+            transfers.run(h)
+    for figure, rates in pairs.items():
+        way = f"pinned, {figure.title.lower()}"
+        row(f"{way}, GB/s", median(ours for ours, _ in rates) / 1e9)
+        for word, pick in (("median", median), ("slowest", min), ("fastest", max)):
+            row(f"  PyTorch's {word}", pick(peer for _, peer in rates) / 1e9)
+        row(f"{way}, over PyTorch's", median(ours / peer for ours, peer in rates), 0.98)
 
 
 def pulse() -> None:
