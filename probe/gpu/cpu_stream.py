@@ -5,35 +5,24 @@ by finding the one marked byte at the end of a piece it proves that it read all 
 """
 
 import ctypes
-import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import cycle
 from typing import NamedTuple
 
-from ..host import files
 from ..units import KIB
+from .cores import keep_to
 
 _ALIGNMENT = 4 * KIB
 _FILLER, _MARK = 0x5A, 0xA5
-_CPUS = "/sys/devices/system/cpu"
 
 
 class Scan(NamedTuple):
     start: float  # by time.perf_counter
     end: float
     right: bool
-
-
-def cores_fastest_first() -> list[int]:
-    """A GB10 has two kinds of core. cpufreq would tell them apart too, but reading it can hang."""
-    return sorted(os.sched_getaffinity(0), key=lambda core: -_number(f"cpu{core}/cpu_capacity"))
-
-
-def largest_cache_bytes(core: int) -> int:
-    return KIB * max(_number(f"cpu{core}/cache/index{index}/size") for index in range(5))
 
 
 class Streamer:
@@ -78,8 +67,7 @@ class Streamer:
         return pieces * self._piece_bytes / (end - start)
 
     def _stream(self, core: int, pieces: Sequence[int], stop: threading.Event) -> None:
-        with suppress(OSError):
-            os.sched_setaffinity(0, {core})  # of this thread alone
+        keep_to({core})
         for piece in cycle(pieces):
             start = time.perf_counter()
             found = self._memchr(piece, _MARK, self._piece_bytes)
@@ -87,7 +75,3 @@ class Streamer:
             self.scans.append(Scan(start, time.perf_counter(), right))
             if stop.is_set():
                 return
-
-
-def _number(name: str) -> int:
-    return files.integer(files.read_or_empty("", f"{_CPUS}/{name}").replace("K", "")) or 0

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ...units import MIB, size
 from .. import cpu_stream, sizing
 from ..checks import Answer, judge
+from ..cores import fastest_first, largest_cache_bytes
 from ..pattern import noise
 from ..ring import READ, SHAPES, Ring
 from ..shapes import known_shape
@@ -49,10 +50,10 @@ def plan(device: Device, room: int) -> tuple[int, int]:
 def run(h: Harness) -> None:
     h.require_idle()
     gpu_bytes, host_bytes = plan(h.device, h.room)
-    cores = cpu_stream.cores_fastest_first()
+    cores = fastest_first()
     cpu = cpu_stream.Streamer(h.buffers.pageable(host_bytes, huge_pages=True), host_bytes, cores)
     h.report(BUFFER, host_bytes)
-    if 4 * (cache := cpu_stream.largest_cache_bytes(cores[0])) > host_bytes:
+    if 4 * (cache := largest_cache_bytes(cores[0])) > host_bytes:
         h.notes["footprint"] = f"the CPU's cache of {size(cache)} may help"
 
     for name, core_count in (("one", 1), ("all", len(cores))):

@@ -7,7 +7,7 @@ from statistics import median
 from typing import TYPE_CHECKING
 
 from ...units import MIB
-from .. import sizing
+from .. import cores, sizing
 from ..checks import Answer, judge
 from ..clock import load_burst
 from ..samples import Kernel
@@ -39,6 +39,7 @@ BATCH = 100
 ALLOCATION_BYTES = 32 * MIB
 
 
+@cores.on_the_fastest_kind()
 def run(h: Harness) -> None:
     sizing.fit(ALLOCATION_BYTES, ALLOCATION_BYTES, h.room)
     _launches(h)

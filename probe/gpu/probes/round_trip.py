@@ -10,6 +10,7 @@ from itertools import repeat
 from statistics import median
 from typing import TYPE_CHECKING
 
+from .. import cores
 from ..endings import Failed
 from ..samples import Kernel, Launch, percentile
 from ..spec import Figure, Probe
@@ -51,9 +52,10 @@ def run(h: Harness) -> None:
     else:
         h.unsupported["atomic"] = "atomics aren't coherent between this GPU and the CPU"
 
-    start = time.perf_counter()
-    respond(memoryview(bytearray(4 * ECHO_WORD + 4)).cast("I"), TRIPS, math.inf, echo_word=0)
-    h.report(RESPONDER, (time.perf_counter() - start) / TRIPS)
+    with cores.on_the_fastest_kind():
+        start = time.perf_counter()
+        respond(memoryview(bytearray(4 * ECHO_WORD + 4)).cast("I"), TRIPS, math.inf, echo_word=0)
+        h.report(RESPONDER, (time.perf_counter() - start) / TRIPS)
 
 
 def respond(words: memoryview, trips: int, deadline: float, echo_word: int = ECHO_WORD) -> bool:
@@ -86,7 +88,8 @@ def rally(h: Harness, signal: str) -> None:
     with h.session.untraced():
         deadline = time.monotonic() + CPU_PATIENCE_SECONDS
         responder = threading.Thread(target=respond, args=(words, TRIPS, deadline))
-        responder.start()
+        with cores.on_the_fastest_kind():  # not this thread too: they might have to share a core
+            responder.start()
         try:
             (sample,) = h.session.run([Launch(kernel, 1, 32, arguments, patience_seconds=math.inf)])
         finally:

@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sparkprobe.probe.gpu import cpu_stream, gemms, operands, pattern, rounding, weights
+from sparkprobe.probe.gpu.cores import fastest_first
 from sparkprobe.probe.gpu.forms import ELEMENT_BITS, PRECISIONS, all_forms, forms_of
 from sparkprobe.probe.gpu.probes import round_trip
 
@@ -187,7 +188,7 @@ def test_a_changed_byte_in_a_host_buffer_shows_in_its_piece_alone():
 
 
 def test_the_cpu_streams_every_piece_and_notices_a_changed_byte():
-    cores, buffer = cpu_stream.cores_fastest_first(), ctypes.create_string_buffer(1 << 24)
+    cores, buffer = fastest_first(), ctypes.create_string_buffer(1 << 24)
     assert set(cores) == os.sched_getaffinity(0)
     cpu = cpu_stream.Streamer(ctypes.addressof(buffer), len(buffer), cores)
     start = time.perf_counter()
