@@ -15,6 +15,8 @@ _UPDATE_FIRMWARE = (
     "Update the firmware with `sudo fwupdmgr refresh && sudo fwupdmgr upgrade`, and reboot."
 )
 _UNLOAD = "Stop other GPU programs, and run `sparkprobe once` again. If it stays low, reboot."
+# The system's library picks this probe's kernels, so an earlier pass may have been of other code.
+_LIBRARY_PROBE = "gemm"
 
 
 class _Shortfall(NamedTuple):
@@ -106,12 +108,14 @@ def compute_degraded(subject: Subject, gpu: Gpu) -> Verdict:
 def wrong_result(subject: Subject, gpu: Gpu) -> Verdict:
     runs = [run for run in gpu.probes.checked.values() if subject.is_fresh(gpu, run.probe, run.t)]
     passed_before = gpu.probes.passed_checks | gpu.passed_before
-    doubtful = None
+    doubt = None
     for run in runs:
         for name, check in run.checks.items():
             verdict = check.get("verdict")
-            if verdict == "unexpected" and of_probe(run.probe, name) not in passed_before:
-                doubtful = run.probe
+            if verdict == "unexpected" and run.probe == _LIBRARY_PROBE:
+                doubt = "cuBLASLt repeated an unexpected product, so the cause may be in software"
+            elif verdict == "unexpected" and of_probe(run.probe, name) not in passed_before:
+                doubt = f"a check of {run.probe} has never passed here, so the mistake may be ours"
             elif verdict in ("unexpected", "inconsistent"):
                 detail = check.get("detail", "the value was not the expected one")
                 return Holds(
@@ -123,6 +127,6 @@ def wrong_result(subject: Subject, gpu: Gpu) -> Verdict:
                     "`sparkprobe capture fault.jsonl.gz --full`.",
                     until=subject.lapses_at(gpu, run.probe, run.t),
                 )
-    if doubtful:
-        return Unknown(f"a check of {doubtful} has never passed here, so the mistake may be ours")
+    if doubt:
+        return Unknown(doubt)
     return None if runs else subject.why_no_reading(gpu)

@@ -219,9 +219,9 @@ def test_compute_goes_by_work_per_clock(per_clock, expected):
     assert judged("compute_degraded", *frames) == expected
 
 
-def checked(verdict):
+def checked(verdict, name="tensor"):
     outcome = "ok" if verdict == "passed" else "failed"
-    return probe("tensor", outcome=outcome, checks={"bf16": {"verdict": verdict}})
+    return probe(name, outcome=outcome, checks={"bf16": {"verdict": verdict}})
 
 
 def test_our_own_mistake_is_not_called_a_hardware_fault():
@@ -231,6 +231,14 @@ def test_our_own_mistake_is_not_called_a_hardware_fault():
     assert judged(rule, at(0, checked("unexpected")), at(9, checked("unexpected"))) == "not tested"
     assert judged(rule, at(0, checked("passed")), at(9, checked("unexpected"))) == "critical"
     assert judged(rule, at(0, passed_earlier, checked("unexpected"))) == "critical"
+
+
+@pytest.mark.parametrize(
+    ("verdict", "expected"), [("unexpected", "not tested"), ("inconsistent", "critical")]
+)
+def test_a_library_that_changed_its_answer_is_not_called_a_hardware_fault(verdict, expected):
+    story = at(0, checked("passed", "gemm")), at(9, checked(verdict, "gemm"))
+    assert judged("wrong_result", *story) == expected
 
 
 def test_a_sound_probe_from_before_the_clock_stuck_does_not_clear_it():
