@@ -31,7 +31,7 @@ PATTERNS = tuple(
 
 
 def run(h: Harness) -> None:
-    size = sizing.dram_bytes(h.device, h.room, wanted=1000)  # all that there is room for
+    size = sizing.dram_bytes(h.device, h.room, wanted=1000)  # as much as a DRAM probe may take
     ring = Ring(h, h.buffers.device(size), size)
     first_wrong = h.buffers.device(4)
     for pattern in PATTERNS:

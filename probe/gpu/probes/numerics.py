@@ -24,7 +24,7 @@ BITS = Figure(
 )
 
 TRIALS = 6  # sets of operands for each form, one for each arrangement of a sparse row
-FINGERPRINTED = ("tf32", "fp16", "bf16", "fp8")
+FINGERPRINTED = ("tf32", "fp16", "bf16", "fp8", "mxfp8")  # FP4 has too few powers of two
 
 
 def run(h: Harness) -> None:

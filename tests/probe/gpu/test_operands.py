@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from sparkprobe.probe.gpu import cpu_stream, gemms, operands, pattern, rounding, weights
 from sparkprobe.probe.gpu.cores import fastest_first
 from sparkprobe.probe.gpu.forms import ELEMENT_BITS, PRECISIONS, all_forms, forms_of
-from sparkprobe.probe.gpu.probes import round_trip
+from sparkprobe.probe.gpu.probes import numerics, round_trip
 
 GB10_FORMS = all_forms((12, 1))
 
@@ -139,8 +139,9 @@ def test_fp4_puts_the_first_value_in_the_low_half_and_refuses_to_round():
     ("mode", "to_whole"),
     [("to nearest", round), ("toward zero", int), ("downward", math.floor), ("upward", math.ceil)],
 )
-def test_the_fingerprint_recognises_an_accumulator(bits, mode, to_whole):
-    given = rounding.experiment(forms_of((12, 1), "fp8")[0])
+@pytest.mark.parametrize("precision", numerics.FINGERPRINTED)
+def test_the_fingerprint_recognises_an_accumulator(precision, bits, mode, to_whole):
+    given = rounding.experiment(forms_of((12, 1), precision)[0])
     assert given.packed()
     last_place = 2.0 ** (17 - bits)
     exact = given.a.sum(axis=0) @ given.b.T
