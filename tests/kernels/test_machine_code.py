@@ -166,3 +166,13 @@ def test_other_gpus_have_a_kernel_for_every_form_that_is_listed_for_them(capabil
     listed = forms.all_forms(capability)
     built = {e.name for file in {form.file for form in listed} for e in listing.find(arch, file)}
     assert built == {form.kernel.name for form in listed}
+
+
+@pytest.mark.parametrize("precision", [p.name for p in forms.PRECISIONS.values() if p.scale])
+def test_a_block_scaled_form_is_given_the_scales_of_a_and_then_of_each_piece_of_b(precision):
+    kernel = f"mma_{precision}"
+    code = listing.ptx(entries("sm_121a")[kernel].built)[kernel]
+    scales = re.findall(r"\{(%r\d+)\}, \{0, 0\}, \{(%r\d+)\}, \{0, 0\};", code)
+    assert len(scales) == 16
+    of_a, of_b = map(set, zip(*scales, strict=True))
+    assert (len(of_a), len(of_b - of_a)) == (1, 8)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ...units import MIB, size
 from .. import sizing
-from ..endings import MemoryShort, Unsupported
+from ..endings import Failed, MemoryShort, Unsupported
 from ..forms import PRECISIONS
 from ..spec import Figure, Probe
 
@@ -39,16 +39,22 @@ def run(h: Harness) -> None:
     spare = h.live_room - LIBRARY_BYTES
     if spare < sizing.SMALLEST_DRAM_BYTES:
         raise MemoryShort(f"cuBLASLt itself needs about {size(LIBRARY_BYTES)}")
+    room = min(h.room, spare)
     library = CublasLt()
+    sides = {name: gemms.side_for(PRECISIONS[name], h.device.sm_count, room) for name in MEASURED}
     h.notes["library"] = f"cuBLASLt {library.version}"
-    for name in MEASURED:
-        side = gemms.side_for(PRECISIONS[name], h.device.sm_count, min(h.room, spare))
+    failures = []
+    for name, side in sides.items():
         try:
             with h.buffers.scope():
                 h.report(RATE, gemms.rate(h, library, PRECISIONS[name], side), name)
             h.report(SIDE, side, name)
         except Unsupported as refusal:
             h.unsupported[name] = str(refusal)
+        except Failed as failure:  # the other precisions may still work
+            failures.append(failure)
+    if failures:
+        raise failures[0]
     for name in PRECISIONS:
         if name not in MEASURED:
             h.unsupported[name] = "only its peak is measured, by the ladder"

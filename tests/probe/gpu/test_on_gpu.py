@@ -8,10 +8,13 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from sparkprobe.kernels import build
-from sparkprobe.probe.gpu import clock, forms, profiles, ring
+from sparkprobe.probe.gpu import clock, cublaslt, forms, operands, products, profiles, ring
+from sparkprobe.probe.gpu.endings import Failed
+from sparkprobe.probe.gpu.harness import Harness
 from sparkprobe.probe.gpu.probes import gemm, memory_test, round_trip
 from sparkprobe.probe.gpu.runner import Runner
 from sparkprobe.probe.gpu.session import Session
@@ -100,27 +103,34 @@ def test_cupti_sees_kernels_copies_and_faults(everything, gpu):
             assert paging["faults"]["count"] > 0 and paging["migrations"]["bytes"] > 0
 
 
-OUR_OWN = [name for name in PROBES if name != "gemm"]  # cuBLASLt's kernels aren't ours
+OUR_OWN = [name for name in PROBES if name != "gemm"]
+SMALLEST_GEMM_MIB = 100
 
 
 @pytest.mark.parametrize(
-    ("options", "probes"),
+    ("options", "probes", "budget_mib"),
     [
-        ("memcheck", OUR_OWN),
-        ("synccheck", OUR_OWN),
-        ("initcheck", OUR_OWN),
-        # It is very slow, and looks only at shared memory. These are the kernels that have any.
-        ("racecheck --kernel-name regex=wg?mma|touch", ["unified", "numerics"]),
-        ("racecheck --kernel-name regex=decode --launch-count 1", ["pulse"]),
-        ("racecheck --kernel-name regex=bulk --launch-count 1", ["bulk_copy"]),
+        ("memcheck", list(PROBES), 512),
+        ("synccheck", OUR_OWN, 512),
+        ("initcheck", OUR_OWN, 512),
+        # Under synccheck, larger products by cuBLASLt 13.1 don't end within minutes.
+        ("synccheck", ["gemm"], SMALLEST_GEMM_MIB),
+        ("initcheck", ["gemm"], SMALLEST_GEMM_MIB),
+        # It is very slow, and looks only at shared memory. These are our kernels that have any.
+        ("racecheck --kernel-name regex=wg?mma|touch", ["unified", "numerics"], 512),
+        ("racecheck --kernel-name regex=decode --launch-count 1", ["pulse"], 512),
+        ("racecheck --kernel-name regex=bulk --launch-count 1", ["bulk_copy"], 512),
     ],
-    ids=["memory", "sync", "init", "race-tensor", "race-decode", "race-bulk"],
+    ids=["memory", "sync", "init", "sync-gemm", "init-gemm", "race", "race-decode", "race-bulk"],
 )
-def test_compute_sanitizer_finds_nothing(options, probes, tmp_path):
+def test_compute_sanitizer_finds_nothing(everything, options, probes, budget_mib, tmp_path):
     sanitizer = shutil.which("compute-sanitizer") or pytest.skip("needs compute-sanitizer")
+    probes = [name for name in probes if everything[name]["outcome"] != "unsupported"]
+    if not probes:
+        pytest.skip("this machine supports none of these probes")
     log = tmp_path / "log"
     under = [sanitizer, "--log-file", log, "--print-limit", "5", "--tool", *options.split()]
-    _, records = work(probes, 512 * MIB, cupti=False, under=under)  # the two can't run together
+    _, records = work(probes, budget_mib * MIB, cupti=False, under=under)  # CUPTI would conflict
     assert re.search(r"SUMMARY: 0 (errors|hazards)", log.read_text()), log.read_text()[:4000]
     assert {name: r["reason"] for name, r in records.items() if r["outcome"] != "ok"} == {}
 
@@ -205,6 +215,24 @@ def test_one_flipped_bit_in_memory_is_a_wrong_result(session, gpu, tmp_path, nam
     assert name != "pattern" or "offset 0x12340" in record["reason"]
 
 
+def test_each_lane_loads_the_scales_that_the_manual_asks_of_it(session, gpu, monkeypatch, tmp_path):
+    if forms.forms_of(gpu.device.capability, "nvfp4"):
+        pytest.skip("this GPU has the real instruction, which the numerics probe checks")
+    # In place of the instruction, a lane's first two results become its two scale registers.
+    showing = 'FORM(mma_nvfp4, 2, false, "mov.b32 %0, %12; mov.b32 %1, %13")'
+    source = build.source
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(build, "source", lambda file: source(file) + showing)
+    given = operands.varied(forms.forms_of((12, 1), "nvfp4")[0], seed=0)
+    of_rows, of_columns = (np.frombuffer(part, np.uint32) for part in given.packed()[2:])
+
+    _, tiles = products.one_round(Harness(session), given)
+    lanes = tiles[0, 0, :8].reshape(8, 8, 4, 2)  # by group, piece, member, and A's or B's
+    for piece in range(8):
+        assert [*lanes[:, piece, 0, 0], *lanes[:, piece, 1, 0]] == [*of_rows]
+        assert [*lanes[:, piece, 0, 1]] == [*of_columns[8 * piece : 8 * piece + 8]]
+
+
 def test_interruptions_are_found_beside_another_program_and_only_there(session, gpu):
     long_bursts = [clock.load_burst(gpu.device, 0.02)] * 5
     assert not all(sample.interrupted for sample in session.run(long_bursts))
@@ -260,3 +288,20 @@ def test_a_wrong_product_blames_the_hardware_only_if_a_repeat_differs(
     monkeypatch.setattr(gemm, "MEASURED", ("bf16",))
     monkeypatch.setattr(gpu, "download", spoil_the_first_columns)
     assert Runner(session).run(PROBES["gemm"])["checks"]["bf16"]["verdict"] == verdict
+
+
+def test_a_product_that_fails_does_not_cost_the_later_ones(everything, session, monkeypatch):
+    if everything["gemm"]["outcome"] != "ok":
+        pytest.skip(everything["gemm"]["reason"])
+    plan = cublaslt.CublasLt.plan
+
+    def fail_for_bf16(library, product):
+        if product.element == "bf16":
+            raise Failed("no BF16 today")
+        return plan(library, product)
+
+    monkeypatch.setattr(cublaslt.CublasLt, "plan", fail_for_bf16)
+    record = Runner(session).run(PROBES["gemm"])
+    assert (record["outcome"], record["reason"]) == ("failed", "no BF16 today")
+    measured = set(everything["gemm"]["results"][gemm.RATE.name])
+    assert set(record["results"][gemm.RATE.name]) == measured - {"bf16"}
