@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from operator import itemgetter
 from statistics import median
 from typing import Any
 
@@ -24,7 +25,7 @@ from sparkprobe.probe.gpu.spec import Figure
 from sparkprobe.probe.units import GIB
 
 RUNS = 10
-PAIRS = 31
+PAIRS = 101  # on a noisy host, fewer can't resolve 2%
 GEMM_SIDE = 8192
 READ, WRITE, COPY = (f"dram_{kind}_bytes_per_second" for kind in ("read", "write", "copy"))
 PEAK, PER_CLOCK = "tensor_flops_per_second", "tensor_flops_per_clock_per_sm"
@@ -199,7 +200,11 @@ def pinned_copies(gpu: Gpu) -> None:
         row(f"{way}, GB/s", median(ours for ours, _ in rates) / 1e9)
         for word, pick in (("median", median), ("slowest", min), ("fastest", max)):
             row(f"  PyTorch's {word}", pick(peer for _, peer in rates) / 1e9)
-        row(f"{way}, over PyTorch's", median(ours / peer for ours, peer in rates), 0.98)
+        ratios = sorted(ours / peer for ours, peer in rates)
+        row(f"{way}, over PyTorch's", median(ratios), 0.98)
+        reach = round(PAIRS**0.5)  # two standard deviations of the median's rank
+        row("  95% interval, from", ratios[PAIRS // 2 - reach])
+        row("  to", ratios[PAIRS // 2 + reach])
 
 
 def pulse() -> None:
@@ -212,8 +217,9 @@ def pulse() -> None:
             workload.kill()
     row("pulse's GPU time, ms", idle["gpu_time_seconds"] * 1e3, most=10)
     for key in (READ, DECODE):
-        worst = min(run[key] for run in busy)
-        row(f"pulse's {key}, worst busy over idle", worst / idle[key], 0.97)
+        worst = min(busy, key=itemgetter(key))
+        row(f"pulse's {key}, worst busy over idle", worst[key] / idle[key], 0.97)
+        row("  the SM clock that the workload left it, MHz", worst["sm_clock_hertz"] / 1e6)
 
 
 def main() -> None:
