@@ -86,7 +86,7 @@ HOPPER = Profile(
         "tensor_flops_per_clock_per_sm:int8": 8192,
         "tensor_flops_per_clock_per_sm:fp8": 8192,
     },
-    # A little under an H100's own shares, to hold for the H200's faster memory too.
+    # A little under an H100's own shares, and near or under an H200's.
     expected_bus_share={
         "dram_read_bytes_per_second": 0.92,
         "dram_write_bytes_per_second": 0.92,
