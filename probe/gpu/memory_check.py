@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..host import meminfo
+from ..host import files, meminfo
 from .endings import CudaError
 from .protocol import Around, Cuda
 
@@ -45,10 +44,8 @@ def host_memory() -> dict[str, int]:
 
 
 def _read_meminfo() -> Around:
-    try:
-        return {"meminfo": Path(meminfo.PATH).read_text()}
-    except OSError:
-        return {}
+    text = files.read_or_empty("", meminfo.PATH)
+    return {"meminfo": text} if text else {}
 
 
 def _nvml_reader(uuid: str) -> Callable[[], Around]:

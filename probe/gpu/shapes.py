@@ -26,8 +26,9 @@ def known_shape(h: Harness, kernel: Kernel, candidates: Sequence[Shape]) -> Shap
 def best_shape(
     h: Harness, kernel: Kernel, candidates: Sequence[Shape], burst: Callable[[Shape], Launch]
 ) -> Shape:
-    if h.session.busy or _recall(h, kernel, candidates) is not None:
-        return known_shape(h, kernel, candidates)
+    found = _recall(h, kernel, candidates)
+    if h.session.busy or found is not None:
+        return candidates[found or 0]
     with h.session.untraced():
         samples = h.session.run([burst(shape) for shape in candidates for _ in range(TRIALS)])
     timings = [summarise(samples[at : at + TRIALS]) for at in range(0, len(samples), TRIALS)]
