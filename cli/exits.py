@@ -1,8 +1,4 @@
-"""Exit codes."""
-
-from ..probe.errors import UNKNOWN
-
-BY_STATUS = {"ok": 0, "warning": 1, "critical": 2, "unknown": UNKNOWN}
+"""Ending a command with an exit code."""
 
 
 class Exit(BaseException):

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from ..probe.errors import UserError
+from ..probe.errors import STATUS_CODES, UserError
 from . import options
-from .exits import BY_STATUS, Exit
+from .exits import Exit
 
 _Demo = Annotated[bool, typer.Option("--demo", help="Replay a recording of a real H100.")]
 _Html = Annotated[
@@ -72,7 +72,7 @@ def once(
             from .terminal import print_report
 
             print_report(report)
-    raise Exit(BY_STATUS[report["status"]])
+    raise Exit(STATUS_CODES[report["status"]])
 
 
 def capture(

@@ -52,16 +52,13 @@ class Daemon:
         self._severities: dict[tuple[str, str | None], str] = {}
 
     def _log_changes(self, diagnosis: Diagnosis) -> bool:
-        severities = {finding.key: finding.severity for finding in diagnosis.findings}
-        if severities == self._severities:
-            return False
-        for finding in diagnosis.findings:
-            if self._severities.get(finding.key) != finding.severity:
-                log.info("%s %s: %s", finding.severity, finding.id, finding.summary)
-        for name, _ in self._severities.keys() - severities.keys():
+        changed, gone = diagnosis.changes_since(self._severities)
+        for finding in changed:
+            log.info("%s %s: %s", finding.severity, finding.id, finding.summary)
+        for name, _ in gone:
             log.info("%s no longer holds", name)
-        self._severities = severities
-        return True
+        self._severities = diagnosis.severities
+        return bool(changed or gone)
 
     def _take(self, frame: Frame) -> State:
         recorder, notifier = self._recorder, self._notifier

@@ -9,6 +9,7 @@ from typing import NoReturn
 from .text import printable
 
 UNKNOWN = 3  # also for a wrong call, since the usual 2 would read as critical
+STATUS_CODES = {"ok": 0, "warning": 1, "critical": 2, "unknown": UNKNOWN}
 
 
 class UserError(Exception):

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
+from ...probe.errors import STATUS_CODES
 from ...probe.snapshot.readings import OUTCOMES
 from ...probe.version import VERSION
 from .family import Sample, State, family, single
-
-_STATUS_CODES = {"ok": 0, "warning": 1, "critical": 2, "unknown": 3}
 
 
 def _severities(state: State) -> Iterator[Sample]:
@@ -33,7 +32,7 @@ FAMILIES = (
         "status",
         "As the exit code of `once`: 0 ok, 1 warning, 2 critical, 3 unknown.",
         "",
-        lambda state: [((), _STATUS_CODES[state.diagnosis.status])],
+        lambda state: [((), STATUS_CODES[state.diagnosis.status])],
     ),
     family(
         "finding_severity",

@@ -70,15 +70,14 @@ class RunWriter:
         self.run, self._stored_outline = run, None
 
     def _findings(self, database: sqlite3.Connection, at: Snapshot, now: Diagnosis) -> None:
-        severities = {finding.key: finding.severity for finding in now.findings}
-        for finding in now.findings:
-            if self._severities.get(finding.key) != finding.severity:
-                self._insert(database, "finding_events", at, finding.as_json())
-        for name, gpu in self._severities.keys() - severities.keys():
+        changed, gone = now.changes_since(self._severities)
+        for finding in changed:
+            self._insert(database, "finding_events", at, finding.as_json())
+        for name, gpu in gone:
             self._insert(
                 database, "finding_events", at, present(id=name, gpu=gpu, severity="clear")
             )
-        self._severities = severities
+        self._severities = now.severities
 
     def _probes(self, database: sqlite3.Connection, at: Snapshot) -> None:
         for gpu in at.gpus:

@@ -146,6 +146,17 @@ class Diagnosis:
             return "critical" if worst == SEVERITY_LEVELS["critical"] else "warning"
         return "ok" if self.findings or self.clear or self.silenced else "unknown"
 
+    @property
+    def severities(self) -> dict[tuple[str, str | None], str]:
+        return {finding.key: finding.severity for finding in self.findings}
+
+    def changes_since(
+        self, severities: Mapping[tuple[str, str | None], str]
+    ) -> tuple[list[Finding], set[tuple[str, str | None]]]:
+        """The findings that are new or have another severity, and the keys of those now gone."""
+        changed = [f for f in self.findings if severities.get(f.key) != f.severity]
+        return changed, severities.keys() - self.severities.keys()
+
 
 def worst_first(findings: Sequence[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: -finding.level)

@@ -5,6 +5,7 @@ import statistics
 from dataclasses import asdict
 from typing import Any
 
+from ..raw import present
 from ..text import printable
 from .format import Kind
 from .hints import hints
@@ -18,17 +19,13 @@ TOP_KERNELS = 100
 Json = dict[str, Any]
 
 
-def _known(**fields: Any) -> Json:
-    return {name: value for name, value in fields.items() if value is not None}
-
-
 def _seconds(tally: Tally) -> float | None:
     return tally.time_ns / 1e9 if tally.timed or not tally.count else None
 
 
 def _transfers(tally: Tally) -> Json:
     rate = tally.timed_amount * 1e9 / tally.time_ns if tally.time_ns else None
-    return _known(
+    return present(
         count=tally.count, bytes=tally.amount, seconds=_seconds(tally), bytes_per_second=rate
     )
 
@@ -52,7 +49,7 @@ def _kernels(totals: Totals) -> Json:
     everything = totals.by_kind[Kind.KERNEL]
     ranked = sorted(totals.kernels.items(), key=lambda item: (-item[1].time_ns, item[0]))
     top = [
-        _known(
+        present(
             name=readable(symbol),
             symbol=printable(symbol, 4096),
             count=tally.count,
@@ -62,7 +59,7 @@ def _kernels(totals: Totals) -> Json:
         )
         for symbol, tally in ranked[:TOP_KERNELS]
     ]
-    return _known(
+    return present(
         count=everything.count,
         graph_count=totals.graph_kernels,
         seconds=_seconds(everything),
@@ -74,7 +71,7 @@ def _gpu(totals: Totals, uuid: str, gpu: Gpu) -> Json:
     busy_ns, span_ns = gpu.busy.covered_ns, gpu.busy.span_ns
     clocks = totals.clocks[uuid]
     under_load = list(clocks.under_load.elements())
-    return _known(
+    return present(
         uuid=printable(uuid),
         name=printable(gpu.name) or None,
         busy_seconds=busy_ns / 1e9,
@@ -106,7 +103,7 @@ def _machine(totals: Totals) -> Json:
         for name in ("memory_stall_seconds", "io_stall_seconds", "cpu_stall_seconds")
         if name in totals.last_values
     }
-    return _known(
+    return present(
         memory_available_start_bytes=totals.first_values.get("memory_available_bytes"),
         memory_available_lowest_bytes=totals.lowest_values.get("memory_available_bytes"),
         **stalls,
@@ -119,7 +116,7 @@ def summarize(totals: Totals) -> Json:
         asdict(process) | {"program": printable(process.program)}
         for process in totals.processes.values()
     ]
-    return _known(
+    return present(
         schema=SCHEMA,
         command=_command(totals),
         process_count=totals.started_processes,
