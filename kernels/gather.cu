@@ -16,7 +16,7 @@ __device__ void gather(Stamp* stamps, u32 first, const uint4* data, const uint4*
     for (u32 i = 0; i < IN_FLIGHT; ++i) v[i] = load_past_l1(data + at[i]);
     u32 right = 0;
     for (u32 i = 0; i < IN_FLIGHT; ++i) right += same(v[i], __ldg(table + at[i] % PERIOD));
-    watch.stop(right);
+    watch.stop_brief_block(right);
 }
 
 // One vector in every `stride`, going round the buffer's `places` such vectors.

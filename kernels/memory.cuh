@@ -2,7 +2,7 @@
 #pragma once
 #include "stopwatch.cuh"
 
-// Buffers repeat a table of this many vectors (probe/gpu/pattern.py). It is a prime, so that no
+// Buffers repeat a table of this many vectors (worker/memory/pattern.py). It is a prime, so that no
 // two nearby chunks or rows hold the same data.
 constexpr u32 PERIOD = 61;
 

@@ -30,5 +30,5 @@ pattern_verify(Stamp* stamps, u32 first_chunk, u32 chunks, u32 chunk_vectors, co
         if (same(load_past_l1(data + at), pattern_at(at, seed, keep, flip))) ++right;
         else atomicMin(first_wrong, at);
     }
-    watch.stop(right);
+    watch.stop_brief_block(right);
 }

@@ -1,6 +1,7 @@
 // Shared by the arithmetic kernels. Each computes D = rounds * (A[0] + A[1]) * B^T with two
 // multiplications a round, from operands that stay on the SM. A team is the threads that hold one
-// D between them, and every team computes the same one. probe/gpu/operands.py builds the operands.
+// D between them, and every team computes the same one. worker/tensor/operands.py builds the
+// operands.
 #pragma once
 #include "stopwatch.cuh"
 

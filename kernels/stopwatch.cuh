@@ -1,5 +1,5 @@
 // What every timed kernel records about itself: when it ran, at what clock, whether it was
-// interrupted, and a checksum that proves its work. probe/gpu/samples.py reads it back.
+// interrupted, and a checksum that proves its work. worker/samples.py reads it back.
 #pragma once
 
 using u32 = unsigned int;
@@ -53,10 +53,23 @@ class Stopwatch {
     }
 
     __device__ void stop(u64 checksum) {
-        for (int lanes = 16; lanes > 0; lanes /= 2)
-            checksum += __shfl_xor_sync(~0u, checksum, lanes);
-        if (threadIdx.x % 32 == 0) atomicAdd(&stamp->checksum, checksum);
+        checksum = warp_total(checksum);
+        if (threadIdx.x % 32 == 0 && checksum != 0) atomicAdd(&stamp->checksum, checksum);
         stop();
+    }
+
+    // For blocks that live a few microseconds. An atomic from each of their warps would queue up
+    // in L2 and hold up the reads, the more so when a workload has pulled the clock down.
+    __device__ void stop_brief_block(u64 checksum) {
+        __shared__ u64 of_warps[32];
+        checksum = warp_total(checksum);
+        if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = checksum;
+        stop();
+        if (threadIdx.x == 0) {
+#pragma unroll 1
+            for (u32 warp = 1; warp < blockDim.x / 32; ++warp) checksum += of_warps[warp];
+            atomicAdd(&stamp->checksum, checksum);
+        }
     }
 
     __device__ void stop() {
@@ -73,6 +86,11 @@ class Stopwatch {
 
   private:
     static constexpr u64 SHORTEST_SILENCE_NS = 20000;
+
+    __device__ static u64 warp_total(u64 value) {
+        for (int lanes = 16; lanes > 0; lanes /= 2) value += __shfl_xor_sync(~0u, value, lanes);
+        return value;
+    }
 
     // The atomic's answer is first used at the next beat, so nobody waits for it.
     __device__ void mark() {

@@ -14,7 +14,7 @@ stream_read(Stamp* stamps, u32 first_chunk, u32 chunks, u32 chunk_vectors, const
         for (int i = 0; i < IN_FLIGHT; ++i) v[i] = load_past_l1(data + at + i * blockDim.x);
         for (int i = 0; i < IN_FLIGHT; ++i) sum += word_sum(v[i]);
     }
-    watch.stop(sum);
+    watch.stop_brief_block(sum);
 }
 
 // The table stays in L1, so the only traffic beyond the SM is the writes.

@@ -140,6 +140,14 @@ def test_memory_loops_move_sixteen_bytes_at_a_time_past_l1(arch, kernel, loads, 
 
 
 @every_arch
+@pytest.mark.parametrize("kernel", ["stream_read", "strided_read", "random_read", "pattern_verify"])
+def test_a_brief_block_adds_its_checksum_once_and_not_for_each_warp(arch, kernel):
+    before, after = sass(arch, kernel).split("BAR.SYNC")
+    assert count(before, r"STS|REDG?\.E\.ADD") == {"STS.64": 1}
+    assert count(after, r"REDG?\.E\.ADD").total() == 2  # the checksum, and the count of blocks
+
+
+@every_arch
 def test_a_write_reads_nothing_but_its_table(arch):
     code = sass(arch, "stream_write")
     assert count(code, "LDG|STG") == {"LDG.E.128.CONSTANT": 4, "STG.E.128": 4}

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 DECODE = Kernel("decode", "decode")
 COLUMNS = 8192
 ROW_BYTES = 2 * COLUMNS
-SHAPES = tuple(Shape(256, rows * ROW_BYTES) for rows in (2, 4, 8))
+# The first is used until a search has run. Long blocks lose least when the SM clock is low.
+SHAPES = tuple(Shape(256, rows * ROW_BYTES) for rows in (8, 4, 2))
 
 # Whole numbers that use all eight bits of a BF16 significand. Any partial sum stays under 2**24,
 # so FP32 adds them exactly in whatever order.
