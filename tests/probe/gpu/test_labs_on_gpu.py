@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from sparkprobe.kernels import build
-from sparkprobe.probe.base.units import GIB, MIB
+from sparkprobe.probe.base.units import MIB
 from sparkprobe.probe.gpu.catalog.table import PROBES
 from sparkprobe.probe.gpu.worker import burn, clips
 from sparkprobe.probe.gpu.worker.cuda.driver import CudaDriver
@@ -29,7 +29,9 @@ SHORT_RUNS = """
 from sparkprobe.probe.gpu.worker.cuda.driver import CudaDriver
 from sparkprobe.probe.gpu.worker.harness import Harness
 from sparkprobe.probe.gpu.worker.memory import pattern, ring, sizing
-from sparkprobe.probe.gpu.worker.probes import operators, sm_costs, tile_copy
+from sparkprobe.probe.gpu.worker.probes import access, operators, sm_costs, tile_copy
+from sparkprobe.probe.gpu.worker.probes import pattern as pattern_test
+from sparkprobe.probe.gpu.worker.samples import Launch
 from sparkprobe.probe.gpu.worker.session import Session
 from sparkprobe.probe.gpu.worker.tensor import burn_load
 size = 2 << 20
@@ -41,14 +43,18 @@ h = Harness(Session(gpu, 1 << 30, False))
 a, b = (ring.Ring(h, h.buffers.device(size), size) for _ in "ab")
 for each in (a, b):
     each.fill(pattern.noise(1))
-launches = [burn_load.BurnLoad(h).multiply(), sm_costs.bank_burst(4, 33, 2)]
+launches = [burn_load.BurnLoad(h).multiply(), sm_costs.bank_burst(4, 33, 2), a.read(size // 8)]
 for name in ("sum", "softmax"):
     shape = ring.Shape(256, 32 << 10)
     launches.append(b.burst(operators.kernel(name), shape, size // 8, (a.address, b.address)))
+for kernel, layout in ((access.STRIDED_READ, (4096, 2)), (access.RANDOM_READ, (4096,))):
+    arguments = (0, a.address, a.table, *layout)
+    launches.append(Launch(kernel, 4, access.THREADS, arguments, 1, 4 * access.LOADS_PER_BLOCK))
 if gpu.device.capability >= (9, 0):
     launches.append(tile_copy.copy(h, a, b, tile_copy.TILINGS[0], True))
 h.verify("all", h.session.run(launches))
-assert h.checks["all"]["verdict"] == "passed"
+pattern_test.run(h)
+assert [check["verdict"] for check in h.checks.values()] == ["passed", "passed"], h.checks
 """
 # A whole probe, with far less to do.
 SMALL_PROBE = """
@@ -71,18 +77,6 @@ for name in sys.argv[1:]:
     record = Runner(session).run(PROBES[name])
     assert record["outcome"] in ("ok", "unsupported"), (name, record)
 """
-
-
-@pytest.fixture(scope="module")
-def gpu():
-    gpu = CudaDriver()
-    gpu.open_context()
-    return gpu
-
-
-@pytest.fixture
-def session(gpu):
-    return Session(gpu, GIB, busy=False)
 
 
 @pytest.fixture

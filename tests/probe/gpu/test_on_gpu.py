@@ -42,20 +42,6 @@ while True:
 """
 
 
-@pytest.fixture(scope="module")
-def gpu():
-    from sparkprobe.probe.gpu.worker.cuda.driver import CudaDriver
-
-    gpu = CudaDriver()
-    gpu.open_context()
-    return gpu
-
-
-@pytest.fixture
-def session(gpu):
-    return Session(gpu, GIB, busy=False)
-
-
 def work(probes, budget_bytes=GIB, cupti=True, under=()):
     """The real worker's CUDA reading and its records."""
     import pynvml
@@ -133,7 +119,7 @@ SMALLEST_GEMM_MIB = 100
         # Under synccheck, larger products by cuBLASLt 13.1 don't end within minutes.
         ("synccheck", ["gemm"], SMALLEST_GEMM_MIB),
         ("initcheck", ["gemm"], SMALLEST_GEMM_MIB),
-        # It is very slow, and looks only at shared memory. These are our kernels that have any.
+        # It is very slow, and looks only at shared memory. test_labs_on_gpu.py has the rest.
         ("racecheck --kernel-name regex=wg?mma|touch", ["unified", "numerics"], 512),
         ("racecheck --kernel-name regex=decode --launch-count 1", ["pulse"], 512),
         ("racecheck --kernel-name regex=bulk --launch-count 1", ["bulk_copy"], 512),

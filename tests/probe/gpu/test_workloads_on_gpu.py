@@ -52,19 +52,15 @@ print(*{check["verdict"] for check in h.checks.values()})
 
 
 @pytest.fixture(scope="module")
-def gpu():
-    from sparkprobe.probe.gpu.worker.cuda.driver import CudaDriver
-
-    gpu = CudaDriver()
+def gpu(gpu):
     if lack := needs.lacking(gpu.device, needs.TMA):
         pytest.skip(lack)
-    gpu.open_context()
     return gpu
 
 
 @pytest.fixture
-def h(gpu):
-    h = Harness(Session(gpu, GIB, busy=False))
+def h(session):
+    h = Harness(session)
     with h.buffers.scope():
         yield h
 
