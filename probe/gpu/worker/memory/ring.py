@@ -32,6 +32,9 @@ SHAPES = tuple(
     Shape(threads, chunk * KIB)
     for threads, chunk in ((256, 32), (512, 64), (256, 16), (512, 32), (128, 8), (1024, 64))
 )
+# A search on an idle GPU can't see that the others lose up to 7% once a workload lowers the SM
+# clock: their blocks are briefer, so more of the time goes in starting and ending them.
+STEADY_SHAPE = Shape(512, 64 * KIB)
 COPY_SHAPES = tuple(
     Shape(threads, chunk * KIB)
     for threads, chunk in ((512, 16), (256, 4), (128, 2), (256, 16), (1024, 32))

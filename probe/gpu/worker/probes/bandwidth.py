@@ -7,7 +7,7 @@ from ..harness import Harness
 from ..launch_shapes import best_shape
 from ..memory import sizing
 from ..memory.pattern import noise
-from ..memory.ring import COPY, COPY_SHAPES, READ, SHAPES, WRITE, Ring
+from ..memory.ring import COPY, COPY_SHAPES, READ, SHAPES, STEADY_SHAPE, WRITE, Ring
 
 SAMPLES = 15
 
@@ -18,7 +18,9 @@ def run(h: Harness) -> None:
     ring = Ring(h, h.buffers.device(size), size)
     ring.fill(noise(1))
 
-    shape = best_shape(h, READ, SHAPES, lambda shape: ring.read(burst, shape))
+    shape = STEADY_SHAPE
+    if not h.session.busy:
+        shape = best_shape(h, READ, SHAPES, lambda shape: ring.read(burst, shape))
     _report(h, "read", DRAM_READ, h.measure("read", lambda: ring.read(burst, shape), SAMPLES).rate)
 
     shape = best_shape(h, WRITE, SHAPES, lambda shape: ring.write(burst, shape))

@@ -28,13 +28,12 @@ class Pulse:
         ring = rings.Ring(h, h.buffers.device(size), size)
         matrix = gemv.Weights(h, ring)
         ring.expect(matrix.pattern)
-        read_shape = known_shape(h, rings.READ, rings.SHAPES)
         decode_shape = known_shape(h, gemv.DECODE, gemv.SHAPES)
         # It pays for the writes that others left in L2, and for the GPU's change of context.
         flush = -(-2 * h.device.l2_bytes // sizing.GRAIN) * sizing.GRAIN
-        self._lead_in: Callable[[], Launch] = lambda: ring.read(flush, read_shape)
+        self._lead_in: Callable[[], Launch] = lambda: ring.read(flush, rings.STEADY_SHAPE)
         self._bursts: dict[str, Callable[[], Launch]] = {
-            "read": lambda: ring.read(burst, read_shape),
+            "read": lambda: ring.read(burst, rings.STEADY_SHAPE),
             "decode": lambda: matrix.multiply(burst, decode_shape),
         }
         self._unreported_seconds = 0.0
