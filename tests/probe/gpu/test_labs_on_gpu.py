@@ -73,9 +73,10 @@ gpu = CudaDriver()
 gpu.open_context()
 session = Session(gpu, 1 << 30, False)
 session.warmed_up = True
-for name in sys.argv[1:]:
-    record = Runner(session).run(PROBES[name])
-    assert record["outcome"] in ("ok", "unsupported"), (name, record)
+records = [Runner(session).run(PROBES[name]) for name in sys.argv[1:]]
+assert all(record["outcome"] in ("ok", "unsupported") for record in records), records
+if all(record["outcome"] == "unsupported" for record in records):
+    print("Nothing ran:", records[0]["reason"])
 """
 
 
@@ -240,6 +241,8 @@ def assert_clean(tool, *program):
     command = [sanitizer, "--tool", *tool.split(), sys.executable, "-P", "-c", *program]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, (done.stdout + done.stderr)[-4000:]
+    if unsupported := re.search("Nothing ran: (.*)", done.stdout):
+        pytest.skip(unsupported[1])
     assert re.search(r"SUMMARY: 0 (errors|hazards)", done.stdout), done.stdout[:4000]
 
 

@@ -116,8 +116,8 @@ SMALLEST_GEMM_MIB = 100
         ("memcheck", SANITIZED, 512),
         ("synccheck", OUR_OWN, 512),
         ("initcheck", OUR_OWN, 512),
-        # Under synccheck, larger products by cuBLASLt 13.1 don't end within minutes.
-        ("synccheck", ["gemm"], SMALLEST_GEMM_MIB),
+        # Under synccheck 2025.3, cuBLASLt's own nvjet kernels hang in most runs.
+        ("synccheck --kernel-name-exclude kns=nvjet", ["gemm"], SMALLEST_GEMM_MIB),
         ("initcheck", ["gemm"], SMALLEST_GEMM_MIB),
         # It is very slow, and looks only at shared memory. test_labs_on_gpu.py has the rest.
         ("racecheck --kernel-name regex=wg?mma|touch", ["unified", "numerics"], 512),
@@ -132,7 +132,8 @@ def test_compute_sanitizer_finds_nothing(everything, options, probes, budget_mib
     if not probes:
         pytest.skip("this machine supports none of these probes")
     log = tmp_path / "log"
-    under = [sanitizer, "--log-file", log, "--print-limit", "5", "--tool", *options.split()]
+    under = ["timeout", "-s", "KILL", "300", sanitizer]  # a hang fails, and frees the GPU
+    under += ["--log-file", log, "--print-limit", "5", "--tool", *options.split()]
     _, records = work(probes, budget_mib * MIB, cupti=False, under=under)  # CUPTI would conflict
     assert re.search(r"SUMMARY: 0 (errors|hazards)", log.read_text()), log.read_text()[:4000]
     assert {name: r["reason"] for name, r in records.items() if r["outcome"] != "ok"} == {}
