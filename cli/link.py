@@ -18,6 +18,8 @@ _LONGEST_WAIT_SECONDS = 3600
 
 
 def _serve(address: str, wait: str, as_json: bool) -> None:
+    from ipaddress import ip_address
+
     from ..probe.link import iperf, server
     from ..probe.link.control import shown
     from ..probe.report.schema import SCHEMA
@@ -30,9 +32,11 @@ def _serve(address: str, wait: str, as_json: bool) -> None:
     with server.open_listener(host, port) as listener:
         bound, port = listener.getsockname()[:2]
         where = shown("THIS_MACHINE" if bound in ("0.0.0.0", "::") else bound, port)
+        side = "On the other machine"
+        if ip_address(bound).is_loopback:
+            side = f"No other machine can reach {bound}: for that, serve the link's address. Here"
         print(
-            f"Waiting {duration(seconds)} for one test. On the other machine, run: "
-            f"sparkprobe link {where}",
+            f"Waiting {duration(seconds)} for one test. {side}, run: sparkprobe link {where}",
             file=sys.stderr if as_json else sys.stdout,
             flush=True,
         )

@@ -197,6 +197,12 @@ def test_servers_keep_to_their_address_and_nothing_outlives_a_broken_test(here, 
         assert wait_for(lambda: _have_ended(children))
 
 
+def test_serving_a_bare_port_says_that_only_this_machine_can_reach_it():
+    done = sparkprobe("link", "--serve", "0", "--wait", "0.1s")
+    assert "No other machine can reach 127.0.0.1" in done.stdout
+    assert "On the other machine" not in done.stdout
+
+
 def test_without_iperf3_it_says_how_to_install_it(tmp_path):
     for flags in ((), ("--serve",)):
         done = sparkprobe("link", *flags, f"127.0.0.1:{free_port()}", env={"PATH": str(tmp_path)})
