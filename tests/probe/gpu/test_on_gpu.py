@@ -15,7 +15,7 @@ from sparkprobe.kernels import build
 from sparkprobe.probe.base.units import GIB, MIB
 from sparkprobe.probe.gpu import profiles
 from sparkprobe.probe.gpu.catalog.table import PROBES, figures_of
-from sparkprobe.probe.gpu.worker import clock, launch_shapes
+from sparkprobe.probe.gpu.worker import clock
 from sparkprobe.probe.gpu.worker.cuda import cublaslt
 from sparkprobe.probe.gpu.worker.errors import Failed
 from sparkprobe.probe.gpu.worker.harness import Harness
@@ -249,24 +249,6 @@ def test_interruptions_are_found_beside_another_program_and_only_there(session, 
         finally:
             neighbour.kill()
     assert record["outcome"] == "ok" and "interrupted" not in record
-
-
-@pytest.mark.parametrize(("name", "busy"), [("pulse", False), ("pulse", True), ("bandwidth", True)])
-def test_a_read_beside_a_workload_ignores_the_idle_search(gpu, monkeypatch, name, busy):
-    """A resident worker may join an idle GPU and stay for the workload, so a pulse always does."""
-    session, threads = Session(gpu, GIB, busy), []
-    real_run = session.run
-
-    def run(launches):
-        threads.extend(launch.threads for launch in launches if launch.kernel == ring.READ)
-        return real_run(launches)
-
-    narrowest = min(ring.SHAPES)
-    found = {ring.READ: ring.SHAPES.index(narrowest)}
-    monkeypatch.setattr(launch_shapes, "_recall", lambda _, kernel, __: found.get(kernel))
-    monkeypatch.setattr(session, "run", run)
-    assert Runner(session).run(PROBES[name])["outcome"] == "ok"
-    assert threads[0] == ring.STEADY_SHAPE.threads and narrowest.threads not in threads
 
 
 def test_a_clock_that_counts_as_stuck_is_held_under_load(session, gpu, monkeypatch):

@@ -6,12 +6,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from sparkprobe.probe.base.units import GIB, MIB
+from sparkprobe.probe.base.units import GIB, KIB, MIB
 from sparkprobe.probe.gpu.catalog.spec import ProbeSpec
 from sparkprobe.probe.gpu.catalog.table import PROBES, figures_of
 from sparkprobe.probe.gpu.worker import harness, launch_shapes
 from sparkprobe.probe.gpu.worker.errors import CudaError
-from sparkprobe.probe.gpu.worker.memory import ring
+from sparkprobe.probe.gpu.worker.memory import gemv, ring
 from sparkprobe.probe.gpu.worker.resident import Pulser
 from sparkprobe.probe.gpu.worker.runner import Runner, code_of
 from support.gpus import GB10, H100, ScriptedSession
@@ -197,20 +197,45 @@ def test_a_rate_above_the_bus_limit_is_a_failure_and_not_a_record():
     assert "results" not in record
 
 
-def test_the_shape_search_runs_once_and_the_pulse_uses_its_choice():
-    class Picky(ScriptedSession):
-        def _sample(self, launch):
-            sample = super()._sample(launch)
-            return (
-                sample if launch.threads == 128 else replace(sample, seconds=sample.seconds * 1.1)
-            )
+class Picky(ScriptedSession):
+    """Every launch but one of 128 threads is a tenth slower."""
 
-    first, second, later = Picky(), Picky(), Picky()
+    def _sample(self, launch):
+        sample = super()._sample(launch)
+        return sample if launch.threads == 128 else replace(sample, seconds=sample.seconds * 1.1)
+
+
+def threads_of(session, kernel):
+    return {s.launch.threads for s in samples(session) if s.launch.kernel == kernel}
+
+
+def test_the_shape_search_runs_once():
+    first, second = Picky(), Picky()
     rates = [run(s, "bandwidth")["results"]["dram_read_bytes_per_second"] for s in (first, second)]
     assert rates == pytest.approx([first.bytes_per_second] * 2)
     assert len(first.queues) - len(second.queues) == 3
-    run(later, "pulse")
-    assert {s.launch.threads for s in samples(later) if s.launch.kernel == ring.READ} == {128}
+
+
+def test_the_pulse_decodes_in_the_shape_that_a_search_found(monkeypatch):
+    monkeypatch.setattr(gemv, "SHAPES", (ring.Shape(256, 64 * KIB), ring.Shape(128, 64 * KIB)))
+    before, after = Picky(), Picky()
+    run(before, "pulse")
+    run(Picky(), "decode")
+    run(after, "pulse")
+    assert threads_of(before, gemv.DECODE) == {256}
+    assert threads_of(after, gemv.DECODE) == {128}
+
+
+@pytest.mark.parametrize(("name", "busy"), [("pulse", False), ("pulse", True), ("bandwidth", True)])
+def test_a_read_beside_a_workload_ignores_the_idle_search(name, busy):
+    """A resident worker may join an idle GPU and stay for the workload, so a pulse always does."""
+    idle, later = Picky(), Picky(busy=busy)
+    run(Picky(), "bandwidth")
+    run(idle, "bandwidth")
+    assert run(later, name)["outcome"] == "ok"
+    assert 128 in threads_of(idle, ring.READ)
+    assert 128 not in threads_of(later, ring.READ)
+    assert ring.STEADY_SHAPE.threads in threads_of(later, ring.READ)
 
 
 def test_noise_doesnt_change_the_shape():
