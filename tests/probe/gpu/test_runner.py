@@ -206,7 +206,7 @@ class Picky(ScriptedSession):
 
 
 def threads_of(session, kernel):
-    return {s.launch.threads for s in samples(session) if s.launch.kernel == kernel}
+    return [s.launch.threads for s in samples(session) if s.launch.kernel == kernel]
 
 
 def test_the_shape_search_runs_once():
@@ -222,8 +222,8 @@ def test_the_pulse_decodes_in_the_shape_that_a_search_found(monkeypatch):
     run(before, "pulse")
     run(Picky(), "decode")
     run(after, "pulse")
-    assert threads_of(before, gemv.DECODE) == {256}
-    assert threads_of(after, gemv.DECODE) == {128}
+    assert set(threads_of(before, gemv.DECODE)) == {256}
+    assert set(threads_of(after, gemv.DECODE)) == {128}
 
 
 @pytest.mark.parametrize(("name", "busy"), [("pulse", False), ("pulse", True), ("bandwidth", True)])
@@ -235,7 +235,7 @@ def test_a_read_beside_a_workload_ignores_the_idle_search(name, busy):
     assert run(later, name)["outcome"] == "ok"
     assert 128 in threads_of(idle, ring.READ)
     assert 128 not in threads_of(later, ring.READ)
-    assert ring.STEADY_SHAPE.threads in threads_of(later, ring.READ)
+    assert threads_of(later, ring.READ)[0] == ring.STEADY_SHAPE.threads
 
 
 def test_noise_doesnt_change_the_shape():
